@@ -28,11 +28,11 @@ from hf_progress import (
     add_clusters,
     load_pairs,
 )
-from hf_progress.concepts.pretrained import fast_bfloat16
 from hf_progress.data.scenes import scenes
 from hf_progress.models.assembly import assemble_llava
 from hf_progress.models.tiny import tiny_dual_encoder, tiny_vlm
 from hf_progress.models.vlm import add_lora, load_vlm
+from hf_progress.runtime.precision import fast_bfloat16
 
 # LLaVA's system prompt would be longer than the rest of a row.
 WITHOUT_SYSTEM_PROMPT = (
@@ -83,11 +83,11 @@ def llava(arm: dict[str, Any], seed: int) -> dict[str, float]:
 
 @cache
 def _mixed() -> tuple[Dataset, Dataset]:
-    """4,000 rows of the mixed pool, and 120 held-out rows of each task."""
+    """4,000 rows of the mixed pool, and 100 held-out rows of each task."""
     rng, train, test = np.random.default_rng(0), lines("mixed", "train"), lines("mixed", "test")
     pool = as_pool([train[row] for row in np.sort(rng.choice(len(train), 4000, replace=False))])
     tasks = np.array([line[3] for line in test])
-    held_out = [test[row] for task in SINGLE for row in rng.choice(np.flatnonzero(tasks == task), 120, replace=False)]
+    held_out = [test[row] for task in SINGLE for row in rng.choice(np.flatnonzero(tasks == task), 100, replace=False)]
     return add_clusters(pool, image_size=112), as_pool(held_out)
 
 
@@ -102,8 +102,9 @@ def smollm(arm: dict[str, Any], seed: int) -> dict[str, float]:
     model.config.vision_feature_select_strategy = processor.vision_feature_select_strategy = "full"
     set_seed(seed)
     own = {"curriculum": CurriculumConfig(**arm, eval_by="task", max_new_tokens=8, projector_learning_rate=1e-3)}
-    settings = {"learning_rate": 3e-4, "per_device_train_batch_size": 16, "max_steps": 150, "seed": seed}
-    settings["bf16"] = fast_bfloat16(torch.device("cpu"))
+    # In two parts, a step's short rows are not padded to the length of its long ones.
+    sizes = {"per_device_train_batch_size": 8, "gradient_accumulation_steps": 2, "max_steps": 100}
+    settings = {**sizes, "learning_rate": 3e-4, "bf16": fast_bfloat16(torch.device("cpu")), "seed": seed}
     return _mean_accuracy(_train(CurriculumTrainer, (add_lora(model, 16, 32), processor), data, own, **settings))
 
 

@@ -12,6 +12,7 @@ from transformers import AutoImageProcessor, AutoModel, AutoTokenizer
 
 from ..data.images import decode_image
 from ..runtime.errors import InputError
+from ..runtime.precision import fast_bfloat16
 from ..runtime.ranks import unsharded
 
 MAX_TOKENS = 256
@@ -22,12 +23,6 @@ def best_device() -> torch.device:
     if torch.cuda.is_available():
         return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
     return torch.device("cpu")
-
-
-def fast_bfloat16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return torch.cpu._is_avx512_bf16_supported()
 
 
 class _Pretrained(ABC):

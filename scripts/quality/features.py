@@ -7,8 +7,8 @@ from torch.nn import functional
 from tqdm.auto import trange
 from transformers import AutoModel, AutoTokenizer
 
-from hf_progress.concepts.pretrained import fast_bfloat16
 from hf_progress.data.images import decode_image
+from hf_progress.runtime.precision import fast_bfloat16
 
 
 def _standard(features: torch.Tensor, width: int) -> np.ndarray:

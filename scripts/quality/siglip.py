@@ -10,8 +10,8 @@ import torch
 from tqdm.auto import trange
 from transformers import AutoModel, AutoProcessor
 
-from hf_progress.concepts.pretrained import fast_bfloat16
 from hf_progress.data.images import decode_image
+from hf_progress.runtime.precision import fast_bfloat16
 
 from .pools import SINGLE, lines
 from .store import kept_arrays

@@ -64,3 +64,14 @@ def test_noise_moves_the_captions_of_the_marked_pairs_only():
     clean, noisy = scene_pairs(40), scene_pairs(40, noise=0.25)
     assert [a != b for a, b in zip(clean["caption"], noisy["caption"], strict=True)] == list(noisy["shuffled"])
     assert sum(noisy["shuffled"]) == 10
+
+
+@pytest.mark.skipif(torch.accelerator.is_available(), reason="an accelerator runs half precision itself")
+@pytest.mark.parametrize(("fast", "usual"), [(True, torch.bfloat16), (False, torch.float32)])
+def test_half_weights_are_widened_for_a_processor_that_would_emulate_them(tmp_path, monkeypatch, fast, usual):
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: fast)
+    model, processor = built("tiny")
+    for part in (model.bfloat16(), processor):
+        part.save_pretrained(tmp_path)
+    assert load_vlm(str(tmp_path))[0].dtype == usual
+    assert load_vlm(str(tmp_path), dtype="bfloat16")[0].dtype == torch.bfloat16
