@@ -9,7 +9,7 @@ import numpy as np
 from ..runtime.errors import InputError
 from . import progress, schedule
 from .allocation import Queues, allocate
-from .statistics import ClusterStatistics, cluster_means, shrunk_means
+from .statistics import ClusterStatistics, cluster_means, halves, shrunk_means
 
 THIRDS = ("easiest", "medium", "hardest")
 PROBING = ("paper", *THIRDS)  # measured by a pass over trained rows; these train each round's new rows only
@@ -17,6 +17,7 @@ RANKED = ("coverage", "random", "ranking")  # one order over the whole pool
 POLICIES = ("progress", *PROBING, *RANKED, "uniform")
 
 MEMORY = 0.5  # the weight that a round's measurements keep, one round later
+MEMORISED = 0.5  # the error on trained rows, as a share of that on new ones, below which replay teaches little
 
 ShareFunction = Callable[[ClusterStatistics], Any]
 
@@ -194,11 +195,22 @@ class Curriculum:
             age = history.sighted.max(initial=0) - history.sighted
             values = history.loss, 1 - history.error
             loss, accuracy = (shrunk_means(v, MEMORY**age, clusters, self.skills.groups) for v in values)
+            missed = -np.expm1(-np.maximum(history.loss, 0)) if self.signal == "loss" else history.error
+            before, now = halves(missed, history.sighted, clusters, self.skills.groups)
+            change = progress.relative_change(before, now, "loss")
         else:
             loss, accuracy = (cluster_means(values, clusters[probed[0]], self.count) for values in probed[1:])
-        earlier, now = (history.cluster_loss, loss) if self.signal == "loss" else (history.cluster_accuracy, accuracy)
-        change = progress.relative_change(earlier[-1], now.astype(np.float32), self.signal) if len(earlier) else 0.0
+            now = (loss if self.signal == "loss" else accuracy).astype(np.float32)
+            earlier = history.cluster_loss if self.signal == "loss" else history.cluster_accuracy
+            change = progress.relative_change(earlier[-1] if len(earlier) else now, now, self.signal)
         history.extend(1, cluster_loss=loss, cluster_accuracy=accuracy, cluster_progress=change)
+
+    def is_memorising(self) -> bool:
+        """Whether the rows of earlier rounds now have far less error than the newest had at first sight."""
+        history = self.history
+        newest = history.sighted == history.sighted.max(initial=0)
+        old, new = cluster_means(np.where(newest, history.error, history.last_error), newest.astype(int), 2)
+        return bool(old < MEMORISED * new)
 
     def by_round(self, rounds: int) -> dict[str, np.ndarray]:
         """(rounds, clusters) arrays of rows bought and of what was measured, and the clusters' sizes."""

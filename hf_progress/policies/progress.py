@@ -7,6 +7,8 @@ from .statistics import ClusterStatistics
 EPSILON = 0.01
 EXPLORATION = 0.1
 ERROR_FLOOR = 0.01  # so that a mastered skill is still measured now and then
+ERROR_POWER = 1.5  # above 1, because Δ leans towards skills that are nearly mastered
+FAST = 0.2  # a Δ beyond which a skill gets no more
 
 
 def relative_change(before: np.ndarray, now: np.ndarray, signal: str) -> np.ndarray:
@@ -30,9 +32,9 @@ def paper_shares(clusters: ClusterStatistics, temperature: float) -> np.ndarray:
 
 
 def progress_shares(clusters: ClusterStatistics, temperature: float) -> np.ndarray:
-    """p_k ∝ coverage_k × error_k × exp(Δ_k / τ): how much is unseen, left to learn, and being learnt."""
+    """How much of each cluster is unseen, times how much is left to learn, times how fast it is being learnt."""
     error = np.nan_to_num(1 - clusters.accuracy, nan=1.0) + ERROR_FLOOR
-    return clusters.coverage * error * softmax(np.clip(clusters.progress, -1, 1), temperature)
+    return clusters.coverage * error**ERROR_POWER * softmax(np.clip(clusters.progress / FAST, 0, 1), temperature)
 
 
 def third_shares(clusters: ClusterStatistics, signal: str, third: int) -> np.ndarray:

@@ -38,8 +38,24 @@ def schedule(sizes: np.ndarray, steps: int, batch: int, replay: bool) -> Schedul
         buying = max(round(BUYING_SHARE * steps), -(-budget // batch))
     ends = np.cumsum(sizes) * buying // budget
     rest = min(steps - buying, -(-(steps - buying) * len(sizes) // buying))
-    later = buying + (steps - buying) * np.arange(1, rest + 1) // max(rest, 1)
-    return Schedule(np.pad(sizes, (0, rest)), np.concatenate([ends, later]))
+    return Schedule(np.pad(sizes, (0, rest)), _with_replay(ends, steps, rest))
+
+
+def _with_replay(ends: np.ndarray, steps: int, rounds: int) -> np.ndarray:
+    return np.concatenate([ends, ends[-1] + (steps - ends[-1]) * np.arange(1, rounds + 1) // max(rounds, 1)])
+
+
+def hurried(planned: Schedule, round: int, batch: int) -> np.ndarray:
+    """New ends, by which the rounds from `round` on train only what they buy, and the replay after them is longer.
+
+    A model that has learnt a small set by heart gains less from later rows than one that meets them sooner.
+    """
+    buying = np.count_nonzero(planned.rows)
+    if not 0 < round < buying < len(planned.rows):
+        return planned.ends
+    ends = planned.ends[:buying].copy()
+    ends[round:] = np.minimum(ends[round:], ends[round - 1] - (-np.cumsum(planned.rows[round:buying]) // batch))
+    return _with_replay(ends, planned.ends[-1], len(planned.rows) - buying)
 
 
 def plan(passes: np.ndarray, weights: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:

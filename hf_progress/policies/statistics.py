@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 PRIOR_ROWS = 8.0  # a cluster's own rows outweigh those of similar clusters once it has this many
+TREND_PRIOR_ROWS = 100.0  # the same for a change, which takes far more rows to see
 
 
 @dataclass(frozen=True)
@@ -36,11 +37,25 @@ def cluster_means(values: np.ndarray, clusters: np.ndarray, count: int) -> np.nd
     return np.divide(total, rows, out=np.full(count, np.nan), where=rows > 0)
 
 
-def shrunk_means(values: np.ndarray, weights: np.ndarray, clusters: np.ndarray, groups: np.ndarray) -> np.ndarray:
+def shrunk_means(
+    values: np.ndarray, weights: np.ndarray, clusters: np.ndarray, groups: np.ndarray, prior: float = PRIOR_ROWS
+) -> np.ndarray:
     """Weighted means, each drawn towards its group's, and that towards the pool's. `groups` is (clusters,)."""
     total, rows = _sums(values, weights, clusters, len(groups))
     if not rows.sum() > 0:
         return np.full(len(groups), np.nan)
     overall = total.sum() / rows.sum()
-    group = (np.bincount(groups, total) + PRIOR_ROWS * overall) / (np.bincount(groups, rows) + PRIOR_ROWS)
-    return (total + PRIOR_ROWS * group[groups]) / (rows + PRIOR_ROWS)
+    group = (np.bincount(groups, total) + prior * overall) / (np.bincount(groups, rows) + prior)
+    return (total + prior * group[groups]) / (rows + prior)
+
+
+def halves(values: np.ndarray, sighted: np.ndarray, clusters: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """(2, clusters): the means of the earlier and of the later rounds in which rows were `sighted`, or NaN.
+
+    The first round is left out. In it a model learns the form of the answers, even of those that it can never learn.
+    """
+    rounds = np.unique(sighted[sighted >= 0])[1:]
+    counted, each = np.bincount(clusters, np.isin(sighted, rounds), len(groups)), np.arange(len(groups))
+    # In two steps, so that a group's mean does not move merely because more of its rows come from one cluster.
+    means = (shrunk_means(values, np.isin(sighted, half), clusters, groups) for half in np.array_split(rounds, 2))
+    return np.array([shrunk_means(mean, counted, each, groups, TREND_PRIOR_ROWS) for mean in means])

@@ -18,6 +18,7 @@ from ..data.schema import CLUSTER_COLUMNS
 from ..models.sources import Bought, PoolSource
 from ..models.vlm import split_projector
 from ..policies.curriculum import PROBING, History
+from ..policies.schedule import hurried
 from ..runtime.errors import InputError
 from ..runtime.ranks import on_main
 from ..selection.record import save_table
@@ -154,6 +155,8 @@ class CurriculumTrainer(AnsweringTrainer):
 
     def _begin_round(self) -> None:
         self._collect()
+        if self._policy.is_memorising():
+            self._ends = hurried(self._schedule._replace(ends=self._ends), self._rounds_begun, self._batch)
         before = copy.deepcopy(self._policy.history), self._buyer.answers, self._buyer.cost
         self._is_buying = False
         try:

@@ -1,9 +1,10 @@
 import numpy as np
+import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from hf_progress.policies.curriculum import POLICIES, PROBING, Curriculum, Skills
-from hf_progress.policies.schedule import round_sizes, schedule
+from hf_progress.policies.schedule import hurried, round_sizes, schedule
 
 
 @given(
@@ -48,3 +49,41 @@ def test_only_the_first_sight_of_a_row_counts_as_its_loss():
     curriculum.observe(1, np.array([0]), np.array([0.2]), np.array([0.5]))
     assert curriculum.history.loss.tolist() == [4, 2]
     assert curriculum.history.last_error.tolist() == [0.5, 0]
+
+
+@given(
+    budget=st.integers(1, 300),
+    rounds=st.integers(1, 15),
+    batch=st.integers(1, 40),
+    spare_steps=st.integers(0, 200),
+    round=st.integers(0, 30),
+)
+def test_hurrying_keeps_the_past_and_the_last_step_and_leaves_room_for_every_row(
+    budget, rounds, batch, spare_steps, round
+):
+    steps = -(-budget // batch) + spare_steps
+    planned = schedule(round_sizes(budget, rounds, None), steps, batch, replay=True)
+    ends = hurried(planned, round, batch)
+    assert len(ends) == len(planned.ends) and ends[-1] == steps
+    assert (ends[:round] == planned.ends[:round]).all() and (ends <= planned.ends).all() and (np.diff(ends) >= 0).all()
+    waiting = 0
+    for rows, length in zip(planned.rows, np.diff(ends, prepend=0), strict=True):
+        waiting = max(waiting + rows - length * batch, 0)
+    assert waiting == 0
+    assert (hurried(planned._replace(ends=ends), round, batch) == ends).all()  # as after a pause
+
+
+@pytest.mark.parametrize("signal", ["loss", "accuracy"])
+def test_a_skill_that_stays_at_chance_gets_fewer_rows_than_one_being_learnt(signal):
+    """The second is never harder than the first, which is all that its error could show."""
+    skills = Skills(np.arange(8000) % 2, np.arange(2), np.ones(8000, bool))
+    curriculum = Curriculum(skills, "progress", 4000, signal, 0.5, seed=0)
+    history = curriculum.history
+    for round, falling in enumerate([0.95, 0.75, 0.7, 0.65, 0.6, 0.55, 0.5, 0.45]):
+        curriculum.add(round, rows := curriculum.choose(round, 500), np.zeros(0, int))
+        error = np.where(skills.clusters[rows], falling, 0.75 if round else 0.95)
+        curriculum.observe(round, np.flatnonzero(history.round == round), -np.log(1 - error), error)
+        curriculum.measure()
+    stuck, learnt = history.cluster_progress[-1]
+    assert abs(stuck) < 0.03 and learnt > 0.15
+    assert skills.clusters[rows].mean() > 0.7

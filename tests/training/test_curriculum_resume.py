@@ -1,12 +1,13 @@
 """A stopped run continues to the rows and the weights of one that never stopped."""
 
+import numpy as np
 import pytest
 import torch
 
 from hf_progress import InputError
 from hf_progress.models.tiny import VLMS
 
-from .curricula import chosen, finished, point_trainer, points, same_weights, vlm, vlm_trainer, with_column
+from .curricula import Classifier, chosen, finished, point_trainer, points, same_weights, vlm, vlm_trainer, with_column
 
 EVERY_STEP = {"save_strategy": "steps", "save_steps": 1}
 
@@ -100,3 +101,22 @@ def test_a_checkpoint_is_refused_by_a_run_that_would_choose_otherwise(tmp_path):
     ]:
         with pytest.raises(InputError, match=cause):
             point_trainer(tmp_path, data, config={"policy": first} | config).train(resume_from_checkpoint=True)
+
+
+@pytest.mark.parametrize(("rate", "bought_by"), [(0.0, 40), (0.1, 20)])
+def test_only_a_model_that_memorises_buys_sooner_and_it_resumes_at_that_pace(tmp_path, rate, bought_by):
+    """The answers are random, and there are more dimensions than rows."""
+    rng = np.random.default_rng(0)
+    pool = points(x=rng.normal(size=(120, 256)).astype(np.float32), labels=rng.integers(3, size=120))
+
+    def make(folder, args):
+        model = Classifier()
+        model.layer = torch.nn.Linear(256, 3)
+        args = {"max_steps": 80, "per_device_train_batch_size": 10, "learning_rate": rate, **args}
+        return point_trainer(folder, pool, model, args, config={"budget": 100, "rounds": 10})
+
+    whole = check_resumes(tmp_path, make, [7, 8, 9, 50])
+    last = set(chosen(whole)[-10:])
+    step = 1 + next(step for step, rows in enumerate(whole.model.trained) if last & set(rows))
+    assert bought_by - 5 < step <= bought_by
+    assert len(whole.model.trained) == 80
