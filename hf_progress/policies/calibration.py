@@ -11,6 +11,7 @@ from statistics import NormalDist
 import numpy as np
 
 FLOOR = 0.02  # the weight of a hopeless pair, so that one that is only hard comes back
+MARGIN = 20  # how many clean pairs it is worth losing to keep out a noisy one, after four passes
 
 _EDGES = np.array([0.01, 0.03, 0.07, 0.15, 0.3, 0.5, 0.75])
 _SHARES = np.arange(100) / 100
@@ -40,6 +41,11 @@ def evidence_of(p_values: np.ndarray) -> np.ndarray:
     return np.log((1 - p_values) / p_values)
 
 
+def memorised(sightings: np.ndarray) -> np.ndarray:
+    """The evidence that a pair gains merely from having been trained that often."""
+    return np.log2(1.0 + sightings)
+
+
 def chance_clean(quantiles: np.ndarray, noise: float) -> np.ndarray:
     """A pair's chance, from its place among all pairs' evidence: one half where the share `noise` lies below it.
 
@@ -48,3 +54,12 @@ def chance_clean(quantiles: np.ndarray, noise: float) -> np.ndarray:
     if not noise > 0:
         return np.ones(len(quantiles))
     return (1 + np.tanh((quantiles - noise) / (0.3 * min(noise, 1 - noise)))) / 2
+
+
+def cautious(weights: np.ndarray, passes: float) -> np.ndarray:
+    """The weights to draw by after that many passes: each chance of being clean has its odds divided by up to `MARGIN`.
+
+    A noisy pair that stays in the mix is memorised pass by pass, and soon costs more than a clean one left out.
+    """
+    chance = np.clip(weights - FLOOR, 0, 1)
+    return (chance / (chance + (1 - chance) * MARGIN ** min(passes / 4, 1)) + FLOOR) * (weights > 0)

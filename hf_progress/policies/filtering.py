@@ -12,7 +12,7 @@ from .traversal import Traversal
 POLICIES = ("calibrated", "paper", "hard", "none")
 BROKEN, HELD_OUT, DROPPED = 1, 2, 4  # bits of `flags`; the last is for a pair that some round did not keep
 
-MEMORY = 3  # sightings. Older ones fade, as they came from a weaker model
+MEMORY = 6  # sightings. Older ones fade, as they came from a weaker model
 REMNANT = 32
 SETTLED = 0.25  # the width of the bounds on the noise at which the held-out pairs have done their work
 
@@ -87,7 +87,8 @@ class Filter:
             distinct, first = np.unique(rows, return_index=True)
             seen = np.minimum(pairs.sightings[distinct], MEMORY - 1) + 1
             earlier = np.where(seen > 1, pairs.evidence[distinct], 0).astype(np.float32)
-            pairs.evidence[distinct] = earlier + (evidence[first] - earlier) / seen
+            trained = pairs.sightings[distinct] * (pairs.flags[distinct] & HELD_OUT == 0)
+            pairs.evidence[distinct] = earlier + (evidence[first] - calibration.memorised(trained) - earlier) / seen
             pairs.score[distinct], pairs.sightings[distinct] = cosines[first], seen
             rows, cosines, evidence = (np.delete(values, first) for values in (rows, cosines, evidence))
 
@@ -122,10 +123,11 @@ class Filter:
 
     def plan(self, round: int, start: int, stop: int) -> np.ndarray:
         """The mix for that stretch of the traversal: as many pairs, each drawn in proportion to its weight."""
-        rng = np.random.default_rng([self.seed, 1 << 30, round])
+        rng, laps = np.random.default_rng([self.seed, 1 << 30, round]), start // self.size
 
         def weights(rows: np.ndarray) -> np.ndarray:
-            return self.pairs.weight[rows].astype(np.float32) * (self.pairs.flags[rows] & HELD_OUT == 0)
+            own = self.pairs.weight[rows].astype(np.float32) * (self.pairs.flags[rows] & HELD_OUT == 0)
+            return calibration.cautious(own, laps) if laps and self.policy == "calibrated" else own
 
         stretch = start, stop
         totals = np.array([weights(rows).sum(dtype=np.float64) for rows in self.traversal.windows(*stretch)])

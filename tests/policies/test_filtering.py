@@ -99,3 +99,20 @@ def test_remixing_takes_at_most_16_bytes_a_pair(monkeypatch):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak <= 16 * size
+
+
+def test_a_pair_that_scores_well_only_after_much_training_ranks_below_one_that_did_so_at_once():
+    pairs = new_filter(2, "calibrated")
+    for _ in range(6):
+        pairs.observe(np.array([0]), np.ones(1), np.array([0.01]))
+    pairs.observe(np.array([1]), np.ones(1), np.array([0.02]))
+    assert pairs.pairs.evidence[0] < pairs.pairs.evidence[1]
+
+
+@pytest.mark.parametrize(("passes", "odds"), [(0, 1), (2, 20**0.5), (4, 20), (40, 20)])
+def test_a_doubtful_pair_is_drawn_less_with_each_pass_and_a_broken_one_never(passes, odds):
+    pairs = new_filter(3000, "calibrated", broken=range(2000, 3000))
+    pairs.pairs.weight[:2000] = np.repeat([1.02, 0.52], 1000)
+    sure, doubtful, broken = np.bincount(pairs.plan(1, passes * 3000, (passes + 20) * 3000) // 1000, minlength=3)
+    assert doubtful / sure == pytest.approx((1 / (1 + odds) + 0.02) / 1.02, rel=0.1)
+    assert broken == 0
