@@ -116,7 +116,13 @@ CURRICULA: dict[str, dict[str, Any]] = {
 }
 ARMS: dict[Any, dict[str, dict[str, Any]]] = {
     clip: {"**calibrated**": {}, "paper": {"policy": "paper"}, "none": {"policy": "none"}},
-    llava: CURRICULA,
+    llava: CURRICULA
+    | {
+        "progress without Δ, 20%": {"temperature": 1e6},
+        "coverage, 20%": {"policy": "coverage"},
+        "uniform, 20%": {"policy": "uniform"},
+        "all the labels": {"policy": "random", "budget": 1},
+    },
     smollm: CURRICULA,
 }
 
