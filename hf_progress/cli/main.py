@@ -5,6 +5,7 @@ import logging
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
+from importlib.metadata import version
 
 from ..annotation.answers import AnswersPending
 from ..runtime.errors import InputError, Preempted
@@ -41,6 +42,7 @@ def run(job: Callable[[], object]) -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(prog="hf-progress", description="A model picks its own training data.")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {version('hf-progress')}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary)

@@ -124,7 +124,7 @@ class CurriculumTrainer(AnsweringTrainer):
         return digest([pool, choices, self._seed])
 
     def _identity(self) -> dict[str, Any]:
-        return self._choices
+        return self._choices | {"max_length": self.curriculum.max_length}
 
     def _arrays(self) -> dict[str, np.ndarray]:
         return {**vars(self._policy.history), "trained_call": np.array([self._trained_call])}

@@ -1,9 +1,12 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
+
+import pytest
 
 import hf_progress
-from hf_progress.cli.main import COMMANDS
+from hf_progress.cli.main import COMMANDS, main
 
 ANSWER = """
 import json, sys
@@ -30,3 +33,11 @@ def test_help_and_mistyped_flags_are_answered_without_importing_the_large_librar
 
 def test_every_public_name_can_be_imported():
     assert [getattr(hf_progress, name).__name__ for name in hf_progress.__all__] == hf_progress.__all__
+
+
+def test_the_version_is_that_of_the_changelog(capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main(["--version"])
+    name, number = capsys.readouterr().out.split()
+    assert name == "hf-progress"
+    assert f"## {number}\n" in (Path(__file__).parents[2] / "CHANGELOG.md").read_text()

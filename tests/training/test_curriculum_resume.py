@@ -103,6 +103,12 @@ def test_a_checkpoint_is_refused_by_a_run_that_would_choose_otherwise(tmp_path):
             point_trainer(tmp_path, data, config={"policy": first} | config).train(resume_from_checkpoint=True)
 
 
+def test_a_checkpoint_is_refused_under_another_max_length(tmp_path):
+    finished(vlm_trainer(tmp_path, args={"save_strategy": "steps"}))
+    with pytest.raises(InputError, match=r"max_length \(from None to 20\)"):
+        vlm_trainer(tmp_path, config={"max_length": 20}).train(resume_from_checkpoint=True)
+
+
 @pytest.mark.parametrize(("rate", "bought_by"), [(0.0, 40), (0.1, 20)])
 def test_only_a_model_that_memorises_buys_sooner_and_it_resumes_at_that_pace(tmp_path, rate, bought_by):
     """The answers are random, and there are more dimensions than rows."""
