@@ -42,7 +42,8 @@ def run(job: Callable[[], object]) -> int:
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     parser = argparse.ArgumentParser(prog="hf-progress", description="A model picks its own training data.")
-    parser.add_argument("--version", action="version", version=f"%(prog)s {version('hf-progress')}")
+    installed = version("hf-progress") if words[:1] == ["--version"] else ""  # a bare copy of the source has none
+    parser.add_argument("--version", action="version", version=f"%(prog)s {installed}")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary in COMMANDS.items():
         commands.add_parser(name, help=summary)

@@ -195,7 +195,7 @@ class Curriculum:
             age = history.sighted.max(initial=0) - history.sighted
             values = history.loss, 1 - history.error
             loss, accuracy = (shrunk_means(v, MEMORY**age, clusters, self.skills.groups) for v in values)
-            missed = -np.expm1(-np.maximum(history.loss, 0)) if self.signal == "loss" else history.error
+            missed = progress.chance_of_miss(history.loss) if self.signal == "loss" else history.error
             before, now = halves(missed, history.sighted, clusters, self.skills.groups)
             change = progress.relative_change(before, now, "loss")
         else:
@@ -206,11 +206,11 @@ class Curriculum:
         history.extend(1, cluster_loss=loss, cluster_accuracy=accuracy, cluster_progress=change)
 
     def is_memorising(self) -> bool:
-        """Whether the rows of earlier rounds now have far less error than the newest had at first sight."""
+        """Whether earlier rounds' rows now have far less error than both they and the newest had at first sight."""
         history = self.history
-        newest = history.sighted == history.sighted.max(initial=0)
-        old, new = cluster_means(np.where(newest, history.error, history.last_error), newest.astype(int), 2)
-        return bool(old < MEMORISED * new)
+        newest = (history.sighted == history.sighted.max(initial=0)).astype(int)
+        at_first, now = (cluster_means(error, newest, 2) for error in (history.error, history.last_error))
+        return bool(now[0] < MEMORISED * at_first.min())
 
     def by_round(self, rounds: int) -> dict[str, np.ndarray]:
         """(rounds, clusters) arrays of rows bought and of what was measured, and the clusters' sizes."""

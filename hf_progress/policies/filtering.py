@@ -28,7 +28,7 @@ class Pairs:
     """All that changes during a run: eight bytes for each pair."""
 
     score: np.ndarray  # the latest cosine, or NaN
-    evidence: np.ndarray  # a running mean of `calibration.evidence_of` its sightings, or NaN
+    evidence: np.ndarray  # a running mean of `calibration.evidence_of` its sightings less memorising, or NaN
     weight: np.ndarray
     sightings: np.ndarray
     flags: np.ndarray
@@ -65,6 +65,8 @@ class Filter:
     def release_if_due(self, round: int, rounds: int) -> None:
         """The held-out pairs join in for the second half of the run, or its last quarter if the estimate is slow."""
         if 4 * (round + 1) > 3 * rounds or (2 * round >= rounds and np.ptp(self.pairs.noise) < SETTLED):
+            held = self.held_out()
+            self.pairs.sightings[held] = np.minimum(self.pairs.sightings[held], 1)  # they were scored, not trained
             self.pairs.flags &= ~np.uint8(HELD_OUT)
 
     def estimate_noise(self, p_values: np.ndarray) -> None:
@@ -122,7 +124,7 @@ class Filter:
             pairs.flags[part] = flags | (weight < self.kept_from) * np.uint8(DROPPED)
 
     def plan(self, round: int, start: int, stop: int) -> np.ndarray:
-        """The mix for that stretch of the traversal: as many pairs, each drawn in proportion to its weight."""
+        """The mix for that stretch of the traversal: as many pairs, each drawn by its weight, with any margin."""
         rng, laps = np.random.default_rng([self.seed, 1 << 30, round]), start // self.size
 
         def weights(rows: np.ndarray) -> np.ndarray:

@@ -17,6 +17,13 @@ def relative_change(before: np.ndarray, now: np.ndarray, signal: str) -> np.ndar
     return np.nan_to_num(gain / (np.abs(before) + EPSILON), nan=0.0)
 
 
+def chance_of_miss(loss: np.ndarray) -> np.ndarray:
+    """1 − exp(−loss). Large losses, such as a regression's, are scaled to a median of 2, or all would give 1."""
+    known = loss[np.isfinite(loss)]
+    scale = max(np.median(known) / 2, 1) if len(known) else 1
+    return -np.expm1(-np.maximum(loss, 0) / scale)
+
+
 def softmax(progress: np.ndarray, temperature: float) -> np.ndarray:
     # The floor keeps every share above zero, so that what an exhausted cluster leaves still follows the order of Δ.
     weights = np.exp(np.maximum((progress - progress.max()) / temperature, -600))

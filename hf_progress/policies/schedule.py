@@ -54,7 +54,7 @@ def hurried(planned: Schedule, round: int, batch: int) -> np.ndarray:
     if not 0 < round < buying < len(planned.rows):
         return planned.ends
     ends = planned.ends[:buying].copy()
-    ends[round:] = np.minimum(ends[round:], ends[round - 1] - (-np.cumsum(planned.rows[round:buying]) // batch))
+    ends[round:] = np.minimum(ends[round:], ends[round - 1] + np.cumsum(-(-planned.rows[round:buying] // batch)))
     return _with_replay(ends, planned.ends[-1], len(planned.rows) - buying)
 
 

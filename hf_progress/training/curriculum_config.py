@@ -20,7 +20,7 @@ class CurriculumConfig:
         "progress", f"One of {', '.join(POLICIES)}. In Python, also a Selection or a function.", flag=str
     )
     signal: str = setting("loss", "What progress is measured in: loss or accuracy.")
-    temperature: float = setting(0.5, "τ in softmax(Δ / τ). Lower follows progress more closely.")
+    temperature: float = setting(0.5, "τ in the softmax over progress. Lower follows progress more closely.")
     warmup: float | None = setting(
         None, "The first round's share of the budget. Default: 0.45 for paper and the thirds, else one round's."
     )

@@ -66,6 +66,8 @@ def test_hurrying_keeps_the_past_and_the_last_step_and_leaves_room_for_every_row
     ends = hurried(planned, round, batch)
     assert len(ends) == len(planned.ends) and ends[-1] == steps
     assert (ends[:round] == planned.ends[:round]).all() and (ends <= planned.ends).all() and (np.diff(ends) >= 0).all()
+    if (np.diff(planned.ends) > 0).all():
+        assert (np.diff(ends) > 0).all()  # each round is still measured before the next is bought
     waiting = 0
     for rows, length in zip(planned.rows, np.diff(ends, prepend=0), strict=True):
         waiting = max(waiting + rows - length * batch, 0)
@@ -73,8 +75,21 @@ def test_hurrying_keeps_the_past_and_the_last_step_and_leaves_room_for_every_row
     assert (hurried(planned._replace(ends=ends), round, batch) == ends).all()  # as after a pause
 
 
-@pytest.mark.parametrize("signal", ["loss", "accuracy"])
-def test_a_skill_that_stays_at_chance_gets_fewer_rows_than_one_being_learnt(signal):
+@given(seed=st.integers(0, 1000), budget=st.sampled_from([22, 110, 550]), error=st.sampled_from([0.05, 0.3]))
+def test_a_model_that_learns_nothing_is_never_taken_to_memorise(seed, budget, error):
+    skills = Skills(np.arange(1000) % 5, np.zeros(5, int), np.ones(1000, bool))
+    wrong = (np.random.default_rng(seed).random(1000) < np.where(skills.clusters, error, 0.7)).astype(float)
+    curriculum = Curriculum(skills, "progress", budget, "loss", 0.5, seed)
+    for round in range(11):
+        curriculum.add(round, curriculum.choose(round, budget // 11), np.zeros(0, int))
+        plan = curriculum.plan(round, budget // 2)
+        curriculum.observe(round, plan, *[wrong[curriculum.history.rows[plan]]] * 2)
+        curriculum.measure()
+        assert not curriculum.is_memorising()
+
+
+@pytest.mark.parametrize(("signal", "scale"), [("loss", 1), ("loss", 100), ("accuracy", 1)])
+def test_a_skill_that_stays_at_chance_gets_fewer_rows_than_one_being_learnt(signal, scale):
     """The second is never harder than the first, which is all that its error could show."""
     skills = Skills(np.arange(8000) % 2, np.arange(2), np.ones(8000, bool))
     curriculum = Curriculum(skills, "progress", 4000, signal, 0.5, seed=0)
@@ -82,7 +97,7 @@ def test_a_skill_that_stays_at_chance_gets_fewer_rows_than_one_being_learnt(sign
     for round, falling in enumerate([0.95, 0.75, 0.7, 0.65, 0.6, 0.55, 0.5, 0.45]):
         curriculum.add(round, rows := curriculum.choose(round, 500), np.zeros(0, int))
         error = np.where(skills.clusters[rows], falling, 0.75 if round else 0.95)
-        curriculum.observe(round, np.flatnonzero(history.round == round), -np.log(1 - error), error)
+        curriculum.observe(round, np.flatnonzero(history.round == round), -scale * np.log(1 - error), error)
         curriculum.measure()
     stuck, learnt = history.cluster_progress[-1]
     assert abs(stuck) < 0.03 and learnt > 0.15

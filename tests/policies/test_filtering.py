@@ -116,3 +116,16 @@ def test_a_doubtful_pair_is_drawn_less_with_each_pass_and_a_broken_one_never(pas
     sure, doubtful, broken = np.bincount(pairs.plan(1, passes * 3000, (passes + 20) * 3000) // 1000, minlength=3)
     assert doubtful / sure == pytest.approx((1 / (1 + odds) + 0.02) / 1.02, rel=0.1)
     assert broken == 0
+
+
+def test_a_held_out_pair_is_not_taken_to_be_memorised():
+    pairs = new_filter(1000, "calibrated")
+    pairs.hold_out()
+    held = pairs.held_out()[:1]
+    other = np.setdiff1d(np.arange(1000), pairs.held_out())[:1]
+    for _ in range(8):
+        pairs.observe(held, np.ones(1), np.array([0.1]))
+    pairs.observe(other, np.ones(1), np.array([0.1]))
+    pairs.release_if_due(15, 16)
+    pairs.observe(np.append(held, other), np.ones(2), np.full(2, 0.1))
+    assert pairs.pairs.evidence[held] == pairs.pairs.evidence[other]
