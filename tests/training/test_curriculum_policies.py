@@ -227,9 +227,9 @@ def test_the_log_says_that_size_stands_in_for_coverage(tmp_path, caplog):
 
 
 def test_labels_progress_and_selection_time_reach_tensorboard(tmp_path):
-    finished(point_trainer(tmp_path, args={"report_to": "tensorboard"}))
+    finished(point_trainer(tmp_path, args={"report_to": "tensorboard"}, config={"rounds": 4}))
     events = EventAccumulator(str(next(tmp_path.rglob("events.out.*")))).Reload()
-    assert [event.value for event in events.Scalars("train/labels")] == [12, 24, 36]
+    assert [event.value for event in events.Scalars("train/labels")] == [9, 18, 27, 36]
     assert any(event.value for event in events.Scalars("train/progress"))
     assert 0 < events.Scalars("train/selection_seconds")[0].value < events.Scalars("train/selection_seconds")[-1].value
 
