@@ -5,7 +5,7 @@ import logging
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
-from importlib.metadata import version
+lazy from importlib.metadata import version
 
 from ..annotation.answers import AnswersPending
 from ..runtime.errors import InputError, Preempted
