@@ -103,7 +103,8 @@ def test_the_cluster_whose_loss_falls_gets_the_most_rows(tmp_path, policy):
     config = {"policy": policy, "budget": 60, "rounds": 6, "warmup": 0.2, "temperature": 0.05}
     trainer = finished(point_trainer(tmp_path, kind=kind, config=config))
     assert after_warmup(trainer).most_common(1)[0][0] == 1
-    assert load_arrays(tmp_path)["progress"][2].argmax() == 1
+    first_with_progress = {"paper": 1, "progress": 2}[policy]
+    assert load_arrays(tmp_path)["progress"][first_with_progress].argmax() == 1
 
 
 @pytest.mark.parametrize(("policy", "cluster"), [("easiest", 2), ("medium", 0), ("hardest", 1)])
