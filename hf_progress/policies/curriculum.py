@@ -143,7 +143,8 @@ class Curriculum:
         if self.policy == "progress" and shares.any():
             # A cluster that is due a third of a row in each round gets one in every third, not by chance.
             self.history.due = self.history.due + count * shares / shares.sum()
-            shares = np.maximum(self.history.due - clusters.bought, 0) + 1e-6 * shares / shares.sum()
+            due = progress.towards_size(self.history.due, clusters, self.history.cluster_accuracy)
+            shares = np.maximum(due - clusters.bought, 0) + 1e-6 * shares / shares.sum()
         return self._queues.first(allocate(shares, clusters.remaining, count, self._rng(1, round)), available)
 
     def replace(self, round: int, lost: np.ndarray) -> np.ndarray:
@@ -159,13 +160,20 @@ class Curriculum:
         self.history.extend(len(bought), rows=bought, round=round, passes=0, sighted=-1, **unmeasured)
         self.history.extend(len(passed), passed=passed)
 
+    def _error_for_replay(self) -> np.ndarray:
+        """A row's own, once it has come back. A miss at first sight marks a rare answer, which replay would inflate."""
+        history = self.history
+        clusters = self.skills.clusters[history.rows]
+        shared = shrunk_means(history.last_error, np.ones(len(clusters)), clusters, self.skills.groups)
+        return np.where(history.passes == 1, shared[clusters], history.last_error)
+
     def plan(self, round: int, count: int) -> np.ndarray:
         """(count,) indexes into `history.rows`, in the order of training."""
         history = self.history
         if self.policy in PROBING and not history.passes.all():
             weights = (history.passes == 0).astype(float)
         else:
-            error = history.last_error if self.policy == "progress" else np.ones(len(history.rows))
+            error = self._error_for_replay() if self.policy == "progress" else np.ones(len(history.rows))
             weights = schedule.replay_weights(history.passes, error)
         planned = schedule.plan(history.passes, weights, count, self._rng(3, round))
         history.passes = history.passes + np.bincount(planned, minlength=len(history.rows))
