@@ -18,6 +18,7 @@ from ..models.generation import generate_answers
 from ..models.vlm import load_vlm
 from ..runtime.errors import InputError
 from ..runtime.files import StrPath
+from ..runtime.precision import usual_dtype
 from ..runtime.ranks import unsharded
 from .annotator import Annotator, Order, Request
 from .ledger import Account
@@ -69,7 +70,7 @@ class TeacherAnnotator(Annotator):
         if min(max_new_tokens, batch_size) < 1:
             raise InputError("A teacher's max_new_tokens and batch_size must be above 0.")
         self._source, self._device, self._given_name = model, device, name
-        self._loading = {"dtype": dtype, "processor_kwargs": processor_kwargs}
+        self._dtype, self._processor_kwargs = dtype, processor_kwargs
         self._preamble = [turn("system", instructions)] if instructions else []
         self._max_new_tokens, self._batch_size = max_new_tokens, batch_size
 
@@ -92,7 +93,8 @@ class TeacherAnnotator(Annotator):
 
     @cached_property
     def _loaded(self) -> tuple[Any, Any]:
-        return load_vlm(str(self._source), **self._loading)
+        dtype = self._dtype or usual_dtype(self._device)
+        return load_vlm(str(self._source), dtype=dtype, processor_kwargs=self._processor_kwargs)
 
     @contextmanager
     def _running(self) -> Iterator[tuple[Any, Any]]:

@@ -3,7 +3,6 @@
 from importlib import import_module
 from typing import Any
 
-import torch
 import torch.distributed as dist
 from peft import PeftConfig, PeftModel
 from transformers import MODEL_MAPPING, AutoConfig, AutoProcessor
@@ -11,7 +10,7 @@ from transformers.integrations import is_deepspeed_zero3_enabled
 from transformers.utils import find_adapter_config_file
 
 from ..runtime.errors import InputError
-from ..runtime.precision import fast_bfloat16
+from ..runtime.precision import usual_dtype
 from ..runtime.ranks import unsharded
 
 
@@ -26,11 +25,6 @@ def _import_classes(auto_class: Any, config: Any) -> None:
     auto_class._model_mapping[type(config)]
     for part in config.sub_configs:
         MODEL_MAPPING.get(type(getattr(config, part, None)), None)
-
-
-def _usual_dtype() -> str:
-    """The saved one, unless the weights will run on a processor that emulates half precision, many times slower."""
-    return "auto" if torch.accelerator.is_available() or fast_bfloat16(torch.device("cpu")) else "float32"
 
 
 def load_pretrained(
@@ -55,7 +49,7 @@ def load_pretrained(
             with unsharded():  # a sharded weight cannot be initialised; the engine shards the model later
                 model = auto_class.from_config(config, dtype="float32" if dtype in (None, "auto") else dtype)
         else:
-            model = auto_class.from_pretrained(base, dtype=dtype or _usual_dtype())
+            model = auto_class.from_pretrained(base, dtype=dtype or usual_dtype())
     except OSError as error:
         raise InputError(f"Cannot open the weights or the processor of the model {name!r}. {error}") from error
     return (PeftModel.from_pretrained(model, name, is_trainable=True) if adapted else model), processor

@@ -1,7 +1,9 @@
+import copy
 import shutil
 
 import pytest
 import torch
+from torch.nn.modules.module import register_module_forward_hook
 
 from hf_progress import TeacherAnnotator
 from hf_progress.annotation.purchases import Purchaser
@@ -62,3 +64,14 @@ def test_a_teacher_in_a_folder_is_known_by_its_weights_and_leaves_the_random_sta
     assert purchaser.labelled_by == {"kind": "model", "name": moved}
     assert moved != other
     assert "/" not in moved
+
+
+def test_a_teacher_kept_off_the_accelerator_does_not_emulate_half_precision(teacher, tmp_path, monkeypatch):
+    for part in (copy.deepcopy(teacher[0]).bfloat16(), teacher[1]):
+        part.save_pretrained(tmp_path / "half")
+    monkeypatch.setattr(torch.accelerator, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)
+    used = set()
+    with register_module_forward_hook(lambda module, *_: used.update(weight.dtype for weight in module.parameters())):
+        assert Purchaser(TeacherAnnotator(tmp_path / "half", device="cpu"), tmp_path / "run").buy(WANTED, 0) == TAUGHT
+    assert used == {torch.float32}
