@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from ..runtime.errors import InputError
-from . import progress, schedule
+from . import progress, repetition, schedule
 from .allocation import Queues, allocate
-from .statistics import ClusterStatistics, cluster_means, halves, shrunk_means
+from .statistics import MEMORY, ClusterStatistics, cluster_means, halves, shrunk_means
 
 THIRDS = ("easiest", "medium", "hardest")
 PROBING = ("paper", *THIRDS)  # measured by a pass over trained rows; these train each round's new rows only
 RANKED = ("coverage", "random", "ranking")  # one order over the whole pool
 POLICIES = ("progress", *PROBING, *RANKED, "uniform")
 
-MEMORY = 0.5  # the weight that a round's measurements keep, one round later
+COPY = 0.01  # the coverage below which a row is a duplicate
 MEMORISED = 0.5  # the error on trained rows, as a share of that on new ones, below which replay teaches little
 
 ShareFunction = Callable[[ClusterStatistics], Any]
@@ -86,7 +86,9 @@ class Curriculum:
         self._queues = self._probe_queues if worth is None else Queues(skills.clusters, self.count, order)
         # Gains compare across clusters, so the pool's best give the shares. Size keeps every cluster in the running.
         best = self._counts(order[skills.eligible[order]][:budget]) if worth is not None else 0
-        self._coverage = (best + self.size / self.size.max()) / np.sum(best + self.size / self.size.max())
+        is_distinct = True if skills.coverage is None else skills.coverage >= COPY
+        size = np.maximum(self._counts(skills.eligible & is_distinct), 1)
+        self._size_share, self._coverage = (w / w.sum() for w in (size / size.max(), best + size / size.max()))
 
     @property
     def reads_coverage(self) -> bool:
@@ -131,6 +133,14 @@ class Curriculum:
             return progress.third_shares(clusters, self.signal, THIRDS.index(self.policy))
         return np.ones(self.count)
 
+    def _due(self) -> np.ndarray:
+        """`history.due`, with size in the place of coverage as far as that is in doubt."""
+        history = self.history
+        repetitive = repetition.repetitiveness(self._size_share, self._coverage)[self.skills.clusters[history.rows]]
+        doubt = repetition.doubt(history.error, history.sighted, repetitive)
+        due = history.due * (self._size_share / self._coverage) ** doubt
+        return due * history.due.sum() / due.sum()
+
     def choose(self, round: int, count: int) -> np.ndarray:
         """Up to `count` rows to buy in this round."""
         available = self.available()
@@ -143,8 +153,7 @@ class Curriculum:
         if self.policy == "progress" and shares.any():
             # A cluster that is due a third of a row in each round gets one in every third, not by chance.
             self.history.due = self.history.due + count * shares / shares.sum()
-            due = progress.towards_size(self.history.due, clusters, self.history.cluster_accuracy)
-            shares = np.maximum(due - clusters.bought, 0) + 1e-6 * shares / shares.sum()
+            shares = np.maximum(self._due() - clusters.bought, 0) + 1e-6 * shares / shares.sum()
         return self._queues.first(allocate(shares, clusters.remaining, count, self._rng(1, round)), available)
 
     def replace(self, round: int, lost: np.ndarray) -> np.ndarray:

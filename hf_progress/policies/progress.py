@@ -9,8 +9,6 @@ EXPLORATION = 0.1
 ERROR_FLOOR = 0.01  # so that a mastered skill is still measured now and then
 ERROR_POWER = 1.5  # above 1, because Δ leans towards skills that are nearly mastered
 FAST = 0.2  # a Δ beyond which a skill gets no more
-# The error in repetitive clusters, as a share of that in varied ones, at which coverage counts fully and not at all.
-TRUSTED, DOUBTED = 0.6, 0.9
 
 
 def relative_change(before: np.ndarray, now: np.ndarray, signal: str) -> np.ndarray:
@@ -40,29 +38,10 @@ def paper_shares(clusters: ClusterStatistics, temperature: float) -> np.ndarray:
     return shares
 
 
-def _error(accuracy: np.ndarray) -> np.ndarray:
-    return np.nan_to_num(1 - accuracy.astype(float), nan=1.0) + ERROR_FLOOR
-
-
 def progress_shares(clusters: ClusterStatistics, temperature: float) -> np.ndarray:
     """How much of each cluster is unseen, times how much is left to learn, times how fast it is being learnt."""
-    speed = np.clip(clusters.progress / FAST, 0, 1)
-    return clusters.coverage * _error(clusters.accuracy) ** ERROR_POWER * softmax(speed, temperature)
-
-
-def towards_size(due: np.ndarray, clusters: ClusterStatistics, accuracy: np.ndarray) -> np.ndarray:
-    """The rows `due` to each cluster, with size in the place of coverage until the model has borne coverage out.
-
-    Coverage gives few rows to a repetitive cluster, on the premise that a few teach it. A model that is no better
-    there than on varied clusters still needs the repetition. `accuracy` is (rounds, clusters), and the best round
-    counts, because a cluster that then gets few rows is hardly measured.
-    """
-    size = (clusters.bought + clusters.remaining) / np.sum(clusters.bought + clusters.remaining)
-    error, surplus = _error(accuracy), size - clusters.coverage
-    repetitive, varied = error @ np.maximum(surplus, 0), error @ np.maximum(-surplus, 0)
-    ratio = np.min(repetitive[varied > 0] / varied[varied > 0], initial=1)
-    moved = due * (size / clusters.coverage) ** np.interp(ratio, [TRUSTED, DOUBTED], [0, 1])
-    return moved * due.sum() / moved.sum()
+    error = np.nan_to_num(1 - clusters.accuracy, nan=1.0) + ERROR_FLOOR
+    return clusters.coverage * error**ERROR_POWER * softmax(np.clip(clusters.progress / FAST, 0, 1), temperature)
 
 
 def third_shares(clusters: ClusterStatistics, signal: str, third: int) -> np.ndarray:

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+MEMORY = 0.5  # the weight that a round's measurements keep, one round later
 PRIOR_ROWS = 8.0  # a cluster's own rows outweigh those of similar clusters once it has this many
 TREND_PRIOR_ROWS = 100.0  # the same for a change, which takes far more rows to see
 

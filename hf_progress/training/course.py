@@ -51,6 +51,7 @@ class Course:
         self.skills, self.cluster_names = read_skills(pool, config)
         self.settings = config.resolved(len(pool))
         self._asked, self._answered = count_turns(pool)
+        self._policy = "ranking" if isinstance(config.policy, Selection) else config.policy
         self._replayed: tuple[np.ndarray, pa.Array] | None = None
         if isinstance(config.policy, Selection):
             self._sizes = self._replay(config.policy, self.skills)
@@ -112,9 +113,7 @@ class Course:
         return schedule(self._sizes, steps, batch, replay=self.settings["policy"] not in PROBING)
 
     def policy(self, seed: int) -> Curriculum:
-        config = self._config
-        policy = "ranking" if isinstance(config.policy, Selection) else config.policy
-        return Curriculum(self.skills, policy, self.budget, config.signal, config.temperature, seed)
+        return Curriculum(self.skills, self._policy, self.budget, self._config.signal, self._config.temperature, seed)
 
     def identity(self) -> dict[str, Any]:
         """What decides the choice of rows, beside the pool's content, the model and the seed."""
@@ -132,9 +131,15 @@ class Course:
 
     def bill(self, steps: int, seed: int, purchaser: Purchaser | None, committed: np.ndarray) -> Bill:
         """`committed` holds the rows that an earlier attempt chose, which this run would take again."""
+        own = self._policy
+        # A function may count on measurements, and there are none. The default buys by size or by coverage.
+        names = ["coverage"] if callable(own) else [own, "coverage"] if own == "progress" else [own]
+        bills = (self._bill(name, steps, seed, purchaser, committed) for name in names)
+        return max(bills, key=lambda bill: (bill.cost or 0, bill.answers_to_buy, bill.answers))
+
+    def _bill(self, name: str, steps: int, seed: int, purchaser: Purchaser | None, committed: np.ndarray) -> Bill:
         policy = self.policy(seed)
-        if callable(policy.policy):  # it may count on measurements, and there are none
-            policy.policy = "coverage"
+        policy.policy = name
         policy.add(0, committed[: self.budget], committed[:0])
         for round, due in enumerate(np.cumsum(self._sizes)):
             if (missing := int(due) - len(policy.history.rows)) > 0:

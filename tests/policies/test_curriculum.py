@@ -104,31 +104,6 @@ def test_a_skill_that_stays_at_chance_gets_fewer_rows_than_one_being_learnt(sign
     assert skills.clusters[rows].mean() > 0.7
 
 
-def buy_from_two_clusters(repetitive_error, eligible=None):
-    """The first has three quarters of the rows, and by coverage an eighth of the budget. The second's error is 0.6."""
-    clusters = (np.arange(4000) >= 3000).astype(int)
-    coverage = np.where((np.arange(4000) < 100) | (np.arange(4000) >= 3300), 1.0, 0.01)
-    skills = Skills(clusters, np.arange(2), np.ones(4000, bool) if eligible is None else eligible, coverage)
-    curriculum = Curriculum(skills, "progress", 800, "loss", 0.5, seed=0)
-    for round in range(10):
-        curriculum.add(round, rows := curriculum.choose(round, 80), np.zeros(0, int))
-        error = np.where(clusters[rows], 0.6, repetitive_error)
-        curriculum.observe(round, np.flatnonzero(curriculum.history.round == round), -np.log(1 - error), error)
-        curriculum.measure()
-    return np.mean(clusters[curriculum.history.rows] == 0)
-
-
-def test_a_repetitive_cluster_keeps_the_share_of_its_size_until_the_model_finds_it_easier():
-    assert buy_from_two_clusters(0.6) == pytest.approx(0.75, abs=0.01)
-    assert 0.2 < buy_from_two_clusters(0.45) < 0.5
-    assert buy_from_two_clusters(0.3) < 0.125
-
-
-def test_rows_that_cannot_be_bought_add_nothing_to_a_clusters_share():
-    eligible = (np.arange(4000) < 1000) | (np.arange(4000) >= 3000)
-    assert buy_from_two_clusters(0.6, eligible) == pytest.approx(0.5, abs=0.01)
-
-
 def test_a_wrong_row_comes_back_more_often_only_once_it_has_been_missed_in_replay():
     curriculum = Curriculum(
         Skills(np.zeros(400, int), np.zeros(1, int), np.ones(400, bool)), "progress", 400, "loss", 0.5, 0

@@ -290,6 +290,17 @@ def test_a_dry_run_gives_the_bill_and_buys_nothing(tmp_path):
     assert [path for path in tmp_path.rglob("*") if path.is_file()] == []
 
 
+@pytest.mark.parametrize("dear", [0, 1])
+def test_a_dry_run_prices_the_dearer_of_the_mixes_that_the_default_may_buy(tmp_path, dear):
+    """Cluster 0 has three quarters of the rows, and cluster 1 all the best coverage. Dear rows ask twice."""
+    pool = unlabelled(scene_pool()).remove_columns(["cluster", "cluster_group", "coverage"])
+    clusters = [int(place % 4 == 0) for place in range(len(pool))]
+    pool = pool.add_column("cluster", clusters).add_column("coverage", [0.1 + cluster for cluster in clusters])
+    pool = rewritten(pool, lambda row, messages: [*messages, *[turn("user", "Sure?")] * (clusters[row] == dear)])
+    bill = buying(tmp_path / "run", PeopleAnnotator(price=1), pool, config={"ledger": tmp_path / "ledger"}).dry_run()
+    assert (bill.rows, bill.answers) == (24, 48 if dear else 42)
+
+
 def test_a_pool_with_the_users_own_collator_is_given_the_bought_answers(tmp_path):
     model, processor = vlm()
     seen = {}
