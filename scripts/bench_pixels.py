@@ -40,7 +40,6 @@ WITHOUT_SYSTEM_PROMPT = (
     "{{ '<image>' if part['type'] == 'image' else part['text'] }}{% endfor %}"
     "{{ eos_token if message['role'] == 'assistant' else '\\nAnswer:\\n' }}{% endfor %}"
 )
-ALL_LABELS = {"policy": "random", "budget": 1}
 
 
 def _train(
@@ -105,8 +104,8 @@ def smollm(arm: dict[str, Any], seed: int) -> dict[str, float]:
     own = {"curriculum": CurriculumConfig(**arm, eval_by="task", max_new_tokens=8, projector_learning_rate=1e-3)}
     # In two parts, a step's short rows are not padded to the length of its long ones.
     sizes = {"per_device_train_batch_size": 8, "gradient_accumulation_steps": 2, "per_device_eval_batch_size": 32}
-    length = {"num_train_epochs": 1} if arm == ALL_LABELS else {"max_steps": 100}
-    settings = {**sizes, **length, "learning_rate": 3e-4, "bf16": fast_bfloat16(torch.device("cpu")), "seed": seed}
+    settings = {**sizes, "max_steps": 100, "learning_rate": 3e-4, "seed": seed}
+    settings["bf16"] = fast_bfloat16(torch.device("cpu"))
     return _mean_accuracy(_train(CurriculumTrainer, (add_lora(model, 16, 32), processor), data, own, **settings))
 
 
@@ -123,9 +122,9 @@ ARMS: dict[Any, dict[str, dict[str, Any]]] = {
         "progress without Δ, 20%": {"temperature": 1e6},
         "coverage, 20%": {"policy": "coverage"},
         "uniform, 20%": {"policy": "uniform"},
-        "all the labels, the same steps": ALL_LABELS,
+        "all the labels": {"policy": "random", "budget": 1},
     },
-    smollm: CURRICULA | {"all the labels, 2.5 times the steps": ALL_LABELS},
+    smollm: CURRICULA,
 }
 
 
