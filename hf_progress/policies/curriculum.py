@@ -1,5 +1,6 @@
 """A curriculum's decisions, round by round. It sees clusters and measurements, and never an answer."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any
@@ -17,6 +18,7 @@ RANKED = ("coverage", "random", "ranking")  # one order over the whole pool
 POLICIES = ("progress", *PROBING, *RANKED, "uniform")
 
 COPY = 0.01  # the coverage below which a row is a duplicate
+TELLING = 0.2  # the share of a pool beyond which a row's coverage is mostly of itself, and so favours outliers
 MEMORISED = 0.5  # the error on trained rows, as a share of that on new ones, below which replay teaches little
 
 ShareFunction = Callable[[ClusterStatistics], Any]
@@ -84,11 +86,14 @@ class Curriculum:
         worth = skills.coverage if self.reads_coverage else skills.ranking
         order = shuffled if worth is None else shuffled[np.argsort(-worth[shuffled], kind="stable")]
         self._queues = self._probe_queues if worth is None else Queues(skills.clusters, self.count, order)
-        # Gains compare across clusters, so the pool's best give the shares. Size keeps every cluster in the running.
-        best = self._counts(order[skills.eligible[order]][:budget]) if worth is not None else 0
         is_distinct = True if skills.coverage is None else skills.coverage >= COPY
         size = np.maximum(self._counts(skills.eligible & is_distinct), 1)
-        self._size_share, self._coverage = (w / w.sum() for w in (size / size.max(), best + size / size.max()))
+        self._size_share = size / size.sum()
+        # Gains compare across clusters, so the pool's best give the shares. Size keeps every cluster in the running.
+        telling = 0 if worth is None else min(budget, math.ceil(TELLING * skills.eligible.sum()))
+        best = self._counts(order[skills.eligible[order]][:telling])
+        rows = best + (budget - telling) * self._size_share + size / size.max()
+        self._coverage = rows / rows.sum() if telling else self._size_share
 
     @property
     def reads_coverage(self) -> bool:
@@ -170,11 +175,9 @@ class Curriculum:
         self.history.extend(len(passed), passed=passed)
 
     def _error_for_replay(self) -> np.ndarray:
-        """A row's own, once it has come back. A miss at first sight marks a rare answer, which replay would inflate."""
-        history = self.history
-        clusters = self.skills.clusters[history.rows]
-        shared = shrunk_means(history.last_error, np.ones(len(clusters)), clusters, self.skills.groups)
-        return np.where(history.passes == 1, shared[clusters], history.last_error)
+        """Each row's cluster's. A row's own marks rare and wrong answers, which replay would inflate."""
+        clusters = self.skills.clusters[self.history.rows]
+        return shrunk_means(self.history.last_error, np.ones(len(clusters)), clusters, self.skills.groups)[clusters]
 
     def plan(self, round: int, count: int) -> np.ndarray:
         """(count,) indexes into `history.rows`, in the order of training."""

@@ -66,6 +66,6 @@ def plan(passes: np.ndarray, weights: np.ndarray, count: int, rng: np.random.Gen
 
 
 def replay_weights(passes: np.ndarray, error: np.ndarray) -> np.ndarray:
-    """A row comes back more often if it was bought late, or if it was wrong last time. NaN counts as wrong."""
+    """A row comes back more often if it was bought late, or if its `error` is high. NaN counts as wrong."""
     behind = np.exp(-passes / max(passes.mean(), 1))
     return behind * np.sqrt(np.nan_to_num(error, nan=1.0) + REPLAY_FLOOR)

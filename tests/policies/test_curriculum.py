@@ -104,14 +104,22 @@ def test_a_skill_that_stays_at_chance_gets_fewer_rows_than_one_being_learnt(sign
     assert skills.clusters[rows].mean() > 0.7
 
 
-def test_a_wrong_row_comes_back_more_often_only_once_it_has_been_missed_in_replay():
-    curriculum = Curriculum(
-        Skills(np.zeros(400, int), np.zeros(1, int), np.ones(400, bool)), "progress", 400, "loss", 0.5, 0
-    )
-    curriculum.add(0, np.arange(400), np.zeros(0, int))
-    wrong, shares = (np.arange(400) < 100).astype(float), []
-    for round in range(3):
+def test_replay_favours_a_cluster_with_errors_and_not_the_wrong_rows_within_it():
+    rows = np.arange(400)
+    curriculum = Curriculum(Skills(rows // 200, np.arange(2), rows >= 0), "progress", 400, "loss", 0.5, 0)
+    curriculum.add(0, rows, np.zeros(0, int))
+    wrong = (rows < 100).astype(float)
+    for round in range(6):
         plan = curriculum.plan(round, 400)
         curriculum.observe(round, plan, wrong[plan], wrong[plan])
-        shares.append(wrong[plan].mean())
-    assert shares[:2] == [0.25, 0.25] and shares[2] > 0.5
+    missed, beside_those, *mastered = curriculum.history.passes.reshape(4, 100).mean(1)
+    assert missed == pytest.approx(beside_those, rel=0.05)
+    assert beside_those > 1.5 * max(mastered)
+
+
+@pytest.mark.parametrize(("budget", "share"), [(100, 0), (200, 0), (400, 0.25), (800, 0.375)])
+def test_coverage_shares_out_a_fifth_of_the_pool_and_size_the_rest_of_the_budget(budget, share):
+    rows = np.arange(1000)
+    skills = Skills(rows // 500, np.arange(2), rows >= 0, coverage=np.where(rows < 500, 0.1, 1.0))
+    clusters = Curriculum(skills, "progress", budget, "loss", 0.5, 0).statistics(0)
+    assert clusters.coverage == pytest.approx([share, 1 - share], abs=0.01)
