@@ -1,13 +1,14 @@
 """Curriculum policies with the fast learner, at equal labels and equal steps. Stop it and run it again to continue.
 
     python scripts/bench_curriculum.py policies --passes 3 10
-    python scripts/bench_curriculum.py budgets ablations single
+    python scripts/bench_curriculum.py budgets ablations single redrawn
 
 A score is the mean over tasks of accuracy ÷ the full-data run's accuracy, in percent, with its standard error.
 """
 
 import argparse
 from functools import cache
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -120,18 +121,25 @@ def by_budget(passes: int, args: argparse.Namespace) -> None:
     draw(f"budgets-{passes}", [("labels, % of the mixed pool", "% of the full-data score", curves)])
 
 
-def single(passes: int, args: argparse.Namespace) -> None:
-    def gain(pool: str, budget: float) -> str:
-        ours, random = (scores(pool, arm, budget, passes, args) for arm in ({}, {"policy": "random"}))
-        return mean_and_error(list(np.subtract(ours, random)))
+def single(pools: tuple[str, ...], passes: int, args: argparse.Namespace) -> None:
+    """A name with `{}` in it is drawn anew for each seed."""
 
-    cells = [[pool, *(gain(pool, budget) for budget in args.budgets)] for pool in SINGLE]
+    def gain(pool: str, budget: float) -> str:
+        differences = []
+        for name, seeds in groupby(args.seeds, pool.format):
+            own = argparse.Namespace(seeds=list(seeds), tuning=args.tuning)
+            differences += list(
+                np.subtract(*(scores(name, a, budget, passes, own) for a in ({}, {"policy": "random"})))
+            )
+        return mean_and_error(differences)
+
+    cells = [[pool.removesuffix("@{}"), *(gain(pool, budget) for budget in args.budgets)] for pool in pools]
     print_table([f"progress minus random, {passes} passes", *(f"{budget:.0%}" for budget in args.budgets)], cells)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("tables", nargs="+", choices=["policies", "budgets", "ablations", "single"])
+    parser.add_argument("tables", nargs="+", choices=["policies", "budgets", "ablations", "single", "redrawn"])
     parser.add_argument("--passes", nargs="+", type=int, default=[3])
     parser.add_argument("--budgets", nargs="+", type=float, default=[0.05, 0.1, 0.2, 0.4])
     parser.add_argument("--pools", nargs="+", choices=MIXED, default=MIXED)
@@ -146,7 +154,8 @@ def main() -> None:
         "policies": lambda passes: by_pool(POLICIES, tuple(args.pools), passes, args),
         "ablations": lambda passes: by_pool(ABLATIONS, ("mixed",), passes, args),
         "budgets": lambda passes: by_budget(passes, args),
-        "single": lambda passes: single(passes, args),
+        "single": lambda passes: single(SINGLE, passes, args),
+        "redrawn": lambda passes: single(("nlvr@{}",), passes, args),
     }
     for table in args.tables:
         for passes in args.passes:

@@ -12,7 +12,7 @@ from transformers import set_seed
 from hf_progress import CurriculumConfig, CurriculumTrainer
 
 from .features import image_features, text_features
-from .pools import SCRAMBLED, SINGLE, cluster_columns, lines
+from .pools import SCRAMBLED, cluster_columns, is_single, lines, places
 from .runs import arguments, seconds_to_train
 from .store import kept_arrays
 
@@ -48,8 +48,8 @@ def _features(family: str) -> dict[str, np.ndarray]:
 def problem(name: str) -> dict[str, Any]:
     """Features, answers and tasks of the training rows and then the held-out ones."""
     base = name.removesuffix("-scrambled")
-    arrays = _features("mixed" if base in SINGLE else base)
-    own = arrays["tasks"] == base if base in SINGLE else slice(None)
+    arrays = _features("mixed" if is_single(base) else base)
+    own = np.concatenate([places(base, "train"), places(base, "test")]) if is_single(base) else slice(None)
     answers = np.unique([line[2] for split in ("train", "test") for line in lines(name, split)], return_inverse=True)[1]
     return {key: values[own] for key, values in arrays.items()} | {
         "answers": answers,

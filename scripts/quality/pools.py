@@ -55,16 +55,37 @@ def _task(name: str, split: str) -> list[Line]:
     return [(row["image"]["bytes"], row["question"], row["answer"].lower(), name) for row in rows]
 
 
+def places(name: str, split: str) -> np.ndarray:
+    """Where a single task's rows are among the mixed pool's training rows and then its held-out ones.
+
+    `nlvr@7` is another draw of that task: its training rows, with a quarter of the questions held out by seed 7.
+    """
+    task, _, seed = name.partition("@")
+    if not seed:
+        first = len(lines("mixed", "train")) if split == "test" else 0
+        return first + np.flatnonzero([line[3] == task for line in lines("mixed", split)])
+    distinct, asked = np.unique([line[1] for line in _task(task, "train")], return_inverse=True)
+    held_out = np.random.default_rng([int(seed), 1]).random(len(distinct)) < 0.25
+    return places(task, "train")[held_out[asked] == (split == "test")]
+
+
+def is_single(name: str) -> bool:
+    return name.partition("@")[0] in SINGLE
+
+
 @cache
 def lines(name: str, split: str) -> list[Line]:
     """`name` is mixed, scenes or a single task, and with `-scrambled` one task's training answers are shuffled."""
+    if is_single(name):
+        mixed = lines("mixed", "train") + lines("mixed", "test")
+        return [mixed[place] for place in places(name, split)]
     base = name.removesuffix("-scrambled")
     if base != name:
         found = list(lines(base, split))
-        places = [index for index, line in enumerate(found) if line[3] == SCRAMBLED[base]]
+        spoilt = [index for index, line in enumerate(found) if line[3] == SCRAMBLED[base]]
         if split == "test":
             return found
-        for place, other in zip(places, np.random.default_rng(0).permutation(places), strict=True):
+        for place, other in zip(spoilt, np.random.default_rng(0).permutation(spoilt), strict=True):
             found[place] = (*found[place][:2], lines(base, split)[other][2], found[place][3])
         return found
     if base == "scenes":
@@ -72,7 +93,7 @@ def lines(name: str, split: str) -> list[Line]:
         return [
             (r["images"][0]["bytes"], questions(r["messages"])[0], answers(r["messages"])[0], r["skill"]) for r in rows
         ]
-    return [line for task in (SINGLE if base == "mixed" else [base]) for line in _task(task, split)]
+    return [line for task in SINGLE for line in _task(task, split)]
 
 
 def as_pool(found: list[Line]) -> Dataset:
@@ -96,10 +117,10 @@ def cluster_columns(name: str) -> tuple[dict[str, np.ndarray], float]:
             {"image_encoder": "pixels", "text_encoder": "words"} if base == "scenes" else {"image_size": 112}
         )
         earlier = 0.0
-        if base in SINGLE:  # its rows are among the mixed pool's, whose vectors are cached
-            own = np.array([line[3] == base for line in lines("mixed", "train")])
-            earlier = cluster_columns("mixed")[1] * own.mean()
-            settings = {"embeddings": embed(as_pool(lines("mixed", "train")), **settings)[np.flatnonzero(own)]}
+        if is_single(base):  # its rows are among the mixed pool's, whose vectors are cached
+            mixed, own = lines("mixed", "train"), places(base, "train")
+            earlier = cluster_columns("mixed")[1] * len(own) / len(mixed)
+            settings = {"embeddings": embed(as_pool(mixed), **settings)[own]}
         pool, began = as_pool(lines(base, "train")), time.process_time()
         table = add_clusters(pool, **settings).with_format("arrow")
         seconds = earlier + time.process_time() - began
