@@ -18,7 +18,7 @@ RANKED = ("coverage", "random", "ranking")  # one order over the whole pool
 POLICIES = ("progress", *PROBING, *RANKED, "uniform")
 
 COPY = 0.01  # the coverage below which a row is a duplicate
-TELLING = 0.2  # the share of a pool beyond which a row's coverage is mostly of itself, and so favours outliers
+TELLING = 0.2  # the share of distinct rows beyond which a row's coverage is mostly of itself, and so favours outliers
 MEMORISED = 0.5  # the error on trained rows, as a share of that on new ones, below which replay teaches little
 
 ShareFunction = Callable[[ClusterStatistics], Any]
@@ -86,14 +86,19 @@ class Curriculum:
         worth = skills.coverage if self.reads_coverage else skills.ranking
         order = shuffled if worth is None else shuffled[np.argsort(-worth[shuffled], kind="stable")]
         self._queues = self._probe_queues if worth is None else Queues(skills.clusters, self.count, order)
-        is_distinct = True if skills.coverage is None else skills.coverage >= COPY
-        size = np.maximum(self._counts(skills.eligible & is_distinct), 1)
-        self._size_share = size / size.sum()
-        # Gains compare across clusters, so the pool's best give the shares. Size keeps every cluster in the running.
-        telling = 0 if worth is None else min(budget, math.ceil(TELLING * skills.eligible.sum()))
-        best = self._counts(order[skills.eligible[order]][:telling])
-        rows = best + (budget - telling) * self._size_share + size / size.max()
-        self._coverage = rows / rows.sum() if telling else self._size_share
+        self._distinct = skills.eligible if skills.coverage is None else skills.eligible & (skills.coverage >= COPY)
+        size = np.maximum(self._counts(self._distinct), 1)
+        # Size keeps every cluster in the running.
+        rows = size / size.max() + (0 if worth is None else self._rows_by_worth(budget))
+        self._size_share, self._coverage = (w / w.sum() for w in (size / size.max(), rows))
+
+    def _rows_by_worth(self, budget: int) -> np.ndarray:
+        """(clusters,) Gains compare across clusters, so the pool's best count, and then all other rows alike."""
+        order, size = self._queues.order, self._counts(self._distinct)
+        telling = budget if self.policy in RANKED else min(budget, math.ceil(TELLING * size.sum()))
+        best = self._counts(order[self.skills.eligible[order]][:telling])
+        others = np.maximum(size - best, 0)
+        return best + others * min((budget - telling) / max(others.sum(), 1), 1)
 
     @property
     def reads_coverage(self) -> bool:
@@ -155,11 +160,14 @@ class Curriculum:
             return order[available[order]][:count]
         clusters = self.statistics(round)
         shares = self._shares(clusters) * (clusters.remaining > 0)
+        rng, counts = self._rng(1, round), np.zeros(self.count, np.int64)
         if self.policy == "progress" and shares.any():
             # A cluster that is due a third of a row in each round gets one in every third, not by chance.
             self.history.due = self.history.due + count * shares / shares.sum()
             shares = np.maximum(self._due() - clusters.bought, 0) + 1e-6 * shares / shares.sum()
-        return self._queues.first(allocate(shares, clusters.remaining, count, self._rng(1, round)), available)
+            counts = allocate(shares, self._counts(available & self._distinct), count, rng)  # duplicates come last
+        counts += allocate(shares, clusters.remaining - counts, count - int(counts.sum()), rng)
+        return self._queues.first(counts, available)
 
     def replace(self, round: int, lost: np.ndarray) -> np.ndarray:
         """A row for each lost one, from its own cluster while that lasts."""

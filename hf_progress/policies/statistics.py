@@ -20,7 +20,7 @@ class ClusterStatistics:
     size: np.ndarray
     bought: np.ndarray
     remaining: np.ndarray
-    coverage: np.ndarray  # the share of the budget by coverage, and by size for what exceeds a fifth of the pool
+    coverage: np.ndarray  # the share of the budget by coverage, and by size past a fifth of the distinct rows on offer
     loss: np.ndarray
     accuracy: np.ndarray
     progress: np.ndarray

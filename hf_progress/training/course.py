@@ -132,8 +132,8 @@ class Course:
     def bill(self, steps: int, seed: int, purchaser: Purchaser | None, committed: np.ndarray) -> Bill:
         """`committed` holds the rows that an earlier attempt chose, which this run would take again."""
         own = self._policy
-        # A function may count on measurements, and there are none. The default buys by size or by coverage.
-        names = ["coverage"] if callable(own) else [own, "coverage"] if own == "progress" else [own]
+        # A function may count on measurements, and there are none. Unmeasured, the default buys by size.
+        names = ["progress", "coverage"] if callable(own) or own == "progress" else [own]
         bills = (self._bill(name, steps, seed, purchaser, committed) for name in names)
         return max(bills, key=lambda bill: (bill.cost or 0, bill.answers_to_buy, bill.answers))
 

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import re
 import time
 from functools import cache
 from pathlib import Path
@@ -64,7 +65,8 @@ def places(name: str, split: str) -> np.ndarray:
     if not seed:
         first = len(lines("mixed", "train")) if split == "test" else 0
         return first + np.flatnonzero([line[3] == task for line in lines("mixed", split)])
-    distinct, asked = np.unique([line[1] for line in _task(task, "train")], return_inverse=True)
+    wordings = [re.sub(r"\W", "", line[1].lower()) for line in _task(task, "train")]
+    distinct, asked = np.unique(wordings, return_inverse=True)
     held_out = np.random.default_rng([int(seed), 1]).random(len(distinct)) < 0.25
     return places(task, "train")[held_out[asked] == (split == "test")]
 

@@ -117,9 +117,35 @@ def test_replay_favours_a_cluster_with_errors_and_not_the_wrong_rows_within_it()
     assert beside_those > 1.5 * max(mastered)
 
 
-@pytest.mark.parametrize(("budget", "share"), [(100, 0), (200, 0), (400, 0.25), (800, 0.375)])
-def test_coverage_shares_out_a_fifth_of_the_pool_and_size_the_rest_of_the_budget(budget, share):
-    rows = np.arange(1000)
-    skills = Skills(rows // 500, np.arange(2), rows >= 0, coverage=np.where(rows < 500, 0.1, 1.0))
-    clusters = Curriculum(skills, "progress", budget, "loss", 0.5, 0).statistics(0)
+def repetitive_and_varied(copies=0, withheld=0):
+    """500 distinct rows each. The varied cluster also has rows that are duplicates, or that cannot be bought."""
+    coverage = np.repeat([0.1, 1, 0, 1], [500, 500, copies, withheld])
+    rows = np.arange(len(coverage))
+    return Skills((rows >= 500).astype(int), np.arange(2), rows < 1000 + copies, coverage)
+
+
+@pytest.mark.parametrize("extra", [{}, {"copies": 4000}, {"withheld": 4000}])
+@pytest.mark.parametrize(("budget", "share"), [(100, 0), (200, 0), (400, 125 / 400), (1000, 0.5)])
+def test_coverage_shares_out_a_fifth_of_the_distinct_rows_and_size_the_rest_of_the_budget(budget, share, extra):
+    clusters = Curriculum(repetitive_and_varied(**extra), "progress", budget, "loss", 0.5, 0).statistics(0)
     assert clusters.coverage == pytest.approx([share, 1 - share], abs=0.01)
+
+
+def test_what_replaces_a_lost_row_keeps_to_a_ranking_at_any_budget():
+    rows = np.arange(1000)
+    curriculum = Curriculum(Skills(rows // 250, np.arange(4), rows >= 0, ranking=-rows), "ranking", 500, "loss", 0.5, 0)
+    curriculum.add(0, rows[100:250], rows[:100])
+    assert np.mean(curriculum.replace(0, rows[:100]) < 500) > 0.95
+
+
+@given(budget=st.integers(1, 1200), rounds=st.integers(1, 8), errors=st.tuples(st.floats(0, 1), st.floats(0, 1)))
+def test_the_default_buys_no_duplicate_while_a_distinct_row_is_left(budget, rounds, errors):
+    skills = repetitive_and_varied(copies=1000)
+    curriculum = Curriculum(skills, "progress", budget, "loss", 0.5, 0)
+    for round, size in enumerate(round_sizes(budget, rounds, None)):
+        curriculum.add(round, rows := curriculum.choose(round, size), np.zeros(0, int))
+        error = np.array(errors)[skills.clusters[rows]]
+        curriculum.observe(round, np.flatnonzero(curriculum.history.round == round), error, error)
+        curriculum.measure()
+    assert len(set(curriculum.history.rows)) == budget
+    assert np.sum(curriculum.history.rows >= 1000) == max(budget - 1000, 0)

@@ -291,13 +291,15 @@ def test_a_dry_run_gives_the_bill_and_buys_nothing(tmp_path):
 
 
 @pytest.mark.parametrize("dear", [0, 1])
-def test_a_dry_run_prices_the_dearer_of_the_mixes_that_the_default_may_buy(tmp_path, dear):
+@pytest.mark.parametrize("policy", ["progress", lambda clusters: clusters.coverage])
+def test_a_dry_run_prices_the_dearer_of_the_mixes_that_a_run_may_buy(tmp_path, dear, policy):
     """Cluster 0 has three quarters of the rows, and cluster 1 all the best coverage. Dear rows ask twice."""
     pool = unlabelled(scene_pool()).remove_columns("cluster")
     clusters = [int(place % 4 == 0) for place in range(len(pool))]
     pool = pool.add_column("cluster", clusters).add_column("coverage", [0.1 + cluster for cluster in clusters])
     pool = rewritten(pool, lambda row, messages: [*messages, *[turn("user", "Sure?")] * (clusters[row] == dear)])
-    bill = buying(tmp_path / "run", PeopleAnnotator(price=1), pool, config={"ledger": tmp_path / "ledger"}).dry_run()
+    config = {"ledger": tmp_path / "ledger", "policy": policy}
+    bill = buying(tmp_path / "run", PeopleAnnotator(price=1), pool, config=config).dry_run()
     assert (bill.rows, bill.answers) == (24, 48 if dear else 42)
 
 
