@@ -1,7 +1,7 @@
 """Curriculum policies with the fast learner, at equal labels and equal steps. Stop it and run it again to continue.
 
     python scripts/bench_curriculum.py policies --passes 3 10
-    python scripts/bench_curriculum.py budgets ablations single redrawn
+    python scripts/bench_curriculum.py signals budgets ablations single redrawn
 
 A score is the mean over tasks of accuracy ÷ the full-data run's accuracy, in percent, with its standard error.
 """
@@ -36,6 +36,7 @@ POLICIES: dict[str, dict[str, Any]] = {
     "random, twice the labels": {"policy": "random", "labels": 2},
     "random, twice the labels and steps": {"policy": "random", "labels": 2, "steps": 2},
 }
+SIGNALS = {name: POLICIES[name] for name in ("**progress**", "progress without Δ", "coverage", "uniform")}
 ABLATIONS: dict[str, dict[str, Any]] = {
     "paper": {"policy": "paper"},
     **{name: {"policy": name} for name in ("easiest", "medium", "hardest")},
@@ -139,7 +140,9 @@ def single(pools: tuple[str, ...], passes: int, args: argparse.Namespace) -> Non
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("tables", nargs="+", choices=["policies", "budgets", "ablations", "single", "redrawn"])
+    parser.add_argument(
+        "tables", nargs="+", choices=["policies", "signals", "budgets", "ablations", "single", "redrawn"]
+    )
     parser.add_argument("--passes", nargs="+", type=int, default=[3])
     parser.add_argument("--budgets", nargs="+", type=float, default=[0.05, 0.1, 0.2, 0.4])
     parser.add_argument("--pools", nargs="+", choices=MIXED, default=MIXED)
@@ -152,6 +155,7 @@ def main() -> None:
     args.seeds = [seed + 100 * args.tuning for seed in range(args.seeds)]
     tables = {
         "policies": lambda passes: by_pool(POLICIES, tuple(args.pools), passes, args),
+        "signals": lambda passes: by_pool(SIGNALS, tuple(args.pools), passes, args),
         "ablations": lambda passes: by_pool(ABLATIONS, ("mixed",), passes, args),
         "budgets": lambda passes: by_budget(passes, args),
         "single": lambda passes: single(SINGLE, passes, args),
