@@ -9,7 +9,7 @@ import numpy as np
 
 from ..runtime.errors import InputError
 from . import progress, repetition, schedule
-from .allocation import Queues, allocate
+from .allocation import Queues, allocate, fill
 from .statistics import MEMORY, ClusterStatistics, cluster_means, halves, shrunk_means
 
 THIRDS = ("easiest", "medium", "hardest")
@@ -98,7 +98,7 @@ class Curriculum:
         telling = budget if self.policy in RANKED else min(budget, math.ceil(TELLING * size.sum()))
         best = self._counts(order[self.skills.eligible[order]][:telling])
         others = np.maximum(size - best, 0)
-        return best + others * min((budget - telling) / max(others.sum(), 1), 1)
+        return best + fill(others, others, budget - telling)
 
     @property
     def reads_coverage(self) -> bool:

@@ -78,9 +78,8 @@ def is_single(name: str) -> bool:
 @cache
 def lines(name: str, split: str) -> list[Line]:
     """`name` is mixed, scenes or a single task, and with `-scrambled` one task's training answers are shuffled."""
-    if is_single(name):
-        mixed = lines("mixed", "train") + lines("mixed", "test")
-        return [mixed[place] for place in places(name, split)]
+    if "@" in name:
+        return [lines("mixed", "train")[place] for place in places(name, split)]
     base = name.removesuffix("-scrambled")
     if base != name:
         found = list(lines(base, split))
@@ -95,7 +94,7 @@ def lines(name: str, split: str) -> list[Line]:
         return [
             (r["images"][0]["bytes"], questions(r["messages"])[0], answers(r["messages"])[0], r["skill"]) for r in rows
         ]
-    return [line for task in SINGLE for line in _task(task, split)]
+    return [line for task in (SINGLE if base == "mixed" else [base]) for line in _task(task, split)]
 
 
 def as_pool(found: list[Line]) -> Dataset:
